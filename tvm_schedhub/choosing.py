@@ -29,21 +29,25 @@ class Chooser:
         self._tiers, self._adapt, self._force, self._exclude = tiers, adapt, force, exclude
         self._lock = None if lock is None else {choice.record.key: choice for choice in lock}
         self._plans: dict[tuple[str, Device], Record | None] = {}
+        #: The records that a remote gave in this build. By the next look-up they are in the cache too.
+        self._arrived: set[Record] = set()
 
     def begin(self) -> None:
         """A new build starts, and sees what has been stored since the last."""
         self._tiers.begin()
-        self._plans = {}
+        self._plans, self._arrived = {}, set()
 
     def _read(self, tier: str, key: Key) -> list[Found]:
         return [(tier, record) for record in self._tiers.records(tier, key)]
 
     def stored(self, key: Key, device: Device | None = None) -> list[Found]:
         """The cache's records, and the remotes' unless the cache has a verified one for ``device``."""
-        found = self._read("cache", key)
+        found = [("remote" if item[1] in self._arrived else "cache", item[1]) for item in self._read("cache", key)]
         if device is None or not any(record.verified for _, record in exact(found, device)):
             cached = {record for _, record in found}
-            found += [item for item in self._read("remote", key) if item[1] not in cached]
+            fetched = [item for item in self._read("remote", key) if item[1] not in cached]
+            self._arrived.update(record for _, record in fetched)
+            found += fetched
         return found
 
     def _plan(self, model: str, device: Device) -> Record | None:
@@ -81,8 +85,7 @@ class Chooser:
         """What could serve, in order. Each later source is read only if the earlier ones had nothing."""
         device, key = options.device, options.key
         stored = options.see(self.stored(key, device))
-        asked = any(tier == "remote" for tier, _ in stored)
-        if not asked and any(options.objection(record) for _, record in exact(stored, device)[:1]):
+        if any(options.objection(record) for _, record in exact(stored, device)[:1]):
             stored = options.see(self.stored(key))
         for tier, record in options.usable(exact(stored, device)):
             yield self._planned(options, model, tier, record, stored) or options.exactly(tier, record)

@@ -78,11 +78,8 @@ class Hub:
         return Report(self.choices)
 
     def _note(self, choice: Choice) -> Choice:
-        key, building = choice.record.key, getattr(self._local, "choices", {})
-        # MetaSchedule asks twice, and by the second time a remote's record is in the cache.
-        if key in building and (building[key].tier, building[key].record) == ("remote", choice.record):
-            choice = building[key]
-        self._choices[key] = building[key] = choice
+        key = choice.record.key
+        self._choices[key] = getattr(self._local, "choices", {})[key] = choice
         return choice
 
     @contextlib.contextmanager
