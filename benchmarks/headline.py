@@ -126,7 +126,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def bundle(args: argparse.Namespace) -> None:
-    """Write what the main networks get from the cache as this architecture's bundled records."""
+    """Write what the main networks get from the cache as this CPU's bundled records. Other CPUs' stay."""
     from tvm_schedhub import models
 
     records: dict[Any, Any] = {}
@@ -135,9 +135,12 @@ def bundle(args: argparse.Namespace) -> None:
             mod, params = models.load(str(model_path(name, args.work)))
             chosen = (choice.record for choice in hub.decide(mod, None, params) if choice.source == "exact")
             records |= {record.key: replace(record, rivals=()) for record in chosen if record.verified and record.cost}
-    lines = sorted(json.dumps(record.to_json(), separators=(",", ":")) + "\n" for record in records.values())
     path = Path(tvm_schedhub.__file__).parent / "bundled" / f"{host.arch()}.jsonl"
-    path.parent.mkdir(exist_ok=True)
+    rows = [record.to_json() for record in records.values()]
+    devices = [row["device"] for row in rows]
+    earlier = map(json.loads, path.read_text().splitlines() if path.exists() else ())
+    rows += [row for row in earlier if row["device"] not in devices]
+    lines = sorted(json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
     path.write_text("".join(lines))
     print(f"{len(lines)} records in {path}")
 

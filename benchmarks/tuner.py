@@ -3,6 +3,7 @@
 ``workloads`` takes the folder that ``benchmarks.stock_autotvm workloads`` wrote. It tunes each layer from an empty
 store with the same stock template and a tenth of stock's wall time, then times the two winners side by side.
 ``lengths`` tunes a network twice from empty stores, and times the two builds side by side.
+``memory`` follows the memory of the tuner and its workers through a long run.
 """
 
 from __future__ import annotations
@@ -15,15 +16,18 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("TOPHUB_LOCATION", "NONE")
 
+import psutil
 import tvm
 from tvm import relay
 from tvm.contrib.graph_executor import GraphModule
 
 import tvm_schedhub
 from tvm_schedhub import models
+from tvm_schedhub.callbacks import Callback
 from tvm_schedhub.dispatch import calls, targets
 from tvm_schedhub.dispatch.extract import Site
 from tvm_schedhub.formats import autotvm
@@ -84,6 +88,30 @@ def lengths(model: str, budgets: list[float], caches: Path) -> None:
         print(f"tuned for {seconds:g} s: {median * 1e3:.2f} ms, {median / times[-1]:.3f} of the last")
 
 
+class _Memory(Callback):
+    def __init__(self) -> None:
+        #: Trials so far, this process's MB, and those of all its descendants.
+        self.samples: list[tuple[int, float, float]] = []
+
+    def post_tune(self, task_scheduler: Any, task_id: int) -> None:
+        me = psutil.Process()
+        own, *others = (each.memory_full_info().pss / 1e6 for each in (me, *me.children(recursive=True)))
+        self.samples.append((sum(task_scheduler.trial_counts), own, sum(others)))
+
+
+def memory(trials: int) -> None:
+    data, weight = relay.var("data", shape=(48, 96)), relay.var("weight", shape=(96, 96))
+    watch = _Memory()
+    with tempfile.TemporaryDirectory() as cache:
+        tvm_schedhub.tune(
+            tvm.IRModule.from_expr(relay.nn.dense(data, weight)), targets.host_target(), trials=trials, tuner="random",
+            callbacks=[watch], cache=cache, remote=[], bundled=False,
+        )  # fmt: skip
+    for end in range(trials // 4, trials + 1, trials // 4):
+        _, own, workers = zip(*(row for row in watch.samples if end - trials // 4 < row[0] <= end), strict=True)
+        print(f"up to trial {end}: at most {max(own):.0f} MB in the tuner, {max(workers):.0f} MB in its workers")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = parser.add_subparsers(dest="job", required=True)
@@ -94,9 +122,12 @@ def main() -> None:
     job.add_argument("model")
     job.add_argument("--seconds", type=float, nargs="+", default=[180, 1200])
     job.add_argument("--caches", type=Path, required=True, help="gets a cache for each budget; one there is reused")
+    jobs.add_parser("memory").add_argument("--trials", type=int, default=2000)
     args = parser.parse_args()
     if args.job == "workloads":
         workloads(args.folder, args.names)
+    elif args.job == "memory":
+        memory(args.trials)
     else:
         lengths(args.model, args.seconds, args.caches)
 

@@ -1,6 +1,7 @@
 """Mutates good input for each parser. Any error but a ``SchedhubError`` fails.
 
-The runs are seeded and short. ``FUZZ_SECONDS=600`` runs each parser for that long, and ``FUZZ_SEED`` picks the run.
+The runs are seeded and short. ``FUZZ_SECONDS=600`` gives each parser that much CPU time, and ``FUZZ_SEED`` picks
+the run.
 """
 
 import contextlib
@@ -165,8 +166,8 @@ def test_mutated_input_is_read_or_refused(name, tmp_path):
     for seed in seeds:
         parse(seed, tmp_path / "input")
     chance = random.Random(os.environ.get("FUZZ_SEED", "0"))
-    deadline = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 0))
-    for case in itertools.takewhile(lambda n: n < QUICK_CASES or time.monotonic() < deadline, itertools.count()):
+    deadline = time.process_time() + float(os.environ.get("FUZZ_SECONDS", 0))
+    for case in itertools.takewhile(lambda n: n < QUICK_CASES or time.process_time() < deadline, itertools.count()):
         data = mutate(chance.choice(seeds), chance)
         try:
             parse(data, tmp_path / "input")
@@ -174,3 +175,4 @@ def test_mutated_input_is_read_or_refused(name, tmp_path):
             pass
         except Exception as error:
             raise AssertionError(f"case {case}: {data[:3000]!r}") from error
+    print(f"{name}: {case + 1} inputs")
