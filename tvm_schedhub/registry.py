@@ -65,6 +65,8 @@ class Template:
     #: ``estimate(cfg, workload, target)``: a config's rough time in seconds. Only a template with one is used untuned.
     estimate: Callable[[Any, Workload, Any], float] | None
     module: str
+    #: ``merge(layers, target)``: one kernel for the first few of some consecutive layers. See ``dispatch/chains.py``.
+    merge: Callable[[Any, Any], Any] | None = None
 
 
 _templates: dict[str, Template] = {}
@@ -88,6 +90,7 @@ def register(
     knobs: Callable[[Any, Workload, Any], None] | None = None,
     pack: Callable[[Any, Any, Workload, Any], Packed] | None = None,
     estimate: Callable[[Any, Workload, Any], float] | None = None,
+    merge: Callable[[Any, Any], Any] | None = None,
 ) -> None:
     """Make a template tunable, selectable and stored. Raise ``version`` whenever old configs change their meaning.
 
@@ -102,7 +105,7 @@ def register(
         template = Template(
             name, op, _among("targets", targets, TARGETS), _undecorated(compute), _undecorated(schedule), when,
             _among("layout", layout, LAYOUTS), _among("kind", kind, KINDS), version, knobs, pack, estimate,
-            sys._getframe(1).f_globals.get("__name__", "__main__"),
+            sys._getframe(1).f_globals.get("__name__", "__main__"), merge,
         )  # fmt: skip
         _check_signatures(template)
         _load_packs()
@@ -195,7 +198,7 @@ def _check_signatures(template: Template) -> None:
     _check_call("schedule", template.schedule, "cfg, outs")
     optional = {
         "when": "workload, target", "knobs": "cfg, workload, target", "pack": "cfg, weight, workload, target",
-        "estimate": "cfg, workload, target",
+        "estimate": "cfg, workload, target", "merge": "layers, target",
     }  # fmt: skip
     for role, arguments in optional.items():
         if getattr(template, role) is not None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
 
 import tvm_schedhub
 
-from . import dense, depthwise, direct, fusion, stem, winograd
+from . import dense, depthwise, direct, fusion, merging, stem, winograd
 from .units import Unit
 
 #: name: (module, op, kinds of convolution)
@@ -23,13 +23,24 @@ _ALGORITHMS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
 }
 
 
-def register_all(target_name: str, unit_of: Callable[[Any], Unit | None], **replacing: Any) -> None:
+def register_all(
+    target_name: str, unit_of: Callable[[Any], Unit | None], merged: bool = False, **replacing: Any
+) -> None:
     """``unit_of(target)`` describes the vector unit, or is None where these kernels should not be used.
 
     ``replacing`` gives, by an algorithm's name, a module to use in place of the shared one.
+    ``merged`` lets consecutive layers share a kernel.
     """
-    for name, (algorithm, op, kinds) in _ALGORITHMS.items():
-        _register(f"schedhub.{name}.{target_name}", target_name, replacing.get(name, algorithm), op, kinds, unit_of)
+    chosen = {
+        f"schedhub.{name}.{target_name}": (replacing.get(name, row[0]), *row[1:]) for name, row in _ALGORITHMS.items()
+    }
+
+    def merge(layers: Sequence[Any], target: Any) -> Any:
+        return merging.merge(layers, {name: row[0] for name, row in chosen.items()}, unit_of(target))
+
+    for name, (algorithm, op, kinds) in chosen.items():
+        merges = merged and algorithm in (direct, depthwise, winograd)
+        _register(name, target_name, algorithm, op, kinds, unit_of, merge if merges else None)
 
 
 def _fits(workload: tvm_schedhub.Workload) -> bool:
@@ -46,8 +57,9 @@ def _fits(workload: tvm_schedhub.Workload) -> bool:
 
 
 def _register(
-    name: str, target_name: str, algorithm: Any, op: str, kinds: tuple[str, ...], unit_of: Callable[[Any], Unit | None]
-) -> None:
+    name: str, target_name: str, algorithm: Any, op: str, kinds: tuple[str, ...], unit_of: Callable[[Any], Unit | None],
+    merge: Callable[..., Any] | None,
+) -> None:  # fmt: skip
     def when(workload: Any, target: Any) -> bool:
         unit = unit_of(target) if target.kind.name == "llvm" else None
         return unit is not None and _fits(workload) and algorithm.applies(workload, unit)
@@ -66,6 +78,7 @@ def _register(
         knobs=lambda cfg, workload, target: algorithm.knobs(cfg, workload, unit_of(target)),
         pack=lambda cfg, weight, workload, target: algorithm.Kernel.of(cfg, workload, unit_of(target)).pack(weight),
         estimate=lambda cfg, workload, target: algorithm.Kernel.of(cfg, workload, unit_of(target)).cycles() / 3e9,
+        merge=merge,
         compute=compute,
         schedule=fusion.schedule,
     )

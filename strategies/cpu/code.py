@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from tvm import runtime, tir
+from tvm import ir, runtime, tir
+
+#: DLPack's device type.
+_CPU = 1
 
 
 @functools.lru_cache(maxsize=4096)
@@ -31,11 +34,18 @@ def mod(value: Any, divisor: int) -> Any:
 class Memory:
     """A buffer read and written by flat offset, whatever its shape."""
 
-    def __init__(self, code: Any, buffer: tir.Buffer, rank: int = 0) -> None:
-        self._code, self._buffer = code, buffer
+    def __init__(self, code: Any, buffer: tir.Buffer, rank: int = 0, origin: int = 0) -> None:
+        self._code, self._buffer, self._origin = code, buffer, origin
         self._zeros = [_int(0)] * ((rank or len(buffer.shape)) - 1)
 
+    def after(self, offset: int) -> Memory:
+        """The part that starts at ``offset``."""
+        return Memory(self._code, self._buffer, len(self._zeros) + 1, self._origin + offset)
+
     def _index(self, offset: Any, lanes: int) -> list[Any]:
+        if not self._buffer.shape:  # a scalar
+            return []
+        offset = offset + self._origin if self._origin else offset
         return [*self._zeros, tir.Ramp(_expr(offset), _int(1), _int(lanes)) if lanes > 1 else _expr(offset)]
 
     def load(self, offset: Any = 0, lanes: int = 1) -> Any:
@@ -50,6 +60,16 @@ class Memory:
         self._code.emit(
             tir.call_intrin("int32", "tir.prefetch", address, *map(_int, (int(write), 3 if write else 2, 1)))
         )
+
+
+class Rows(NamedTuple):
+    """Where one image lies: from ``origin`` on, with ``plane`` floats from one block of channels to the next."""
+
+    memory: Memory
+    origin: Any
+    plane: int
+    #: If not 0, only this many rows are kept, and row ``y`` lies where row ``y % ring`` would.
+    ring: int = 0
 
 
 class Register:
@@ -83,9 +103,33 @@ class Code:
     def _allocate(self, dtype: str, size: int) -> Memory:
         return Memory(self, self._builder.allocate(dtype, (size,), "t", scope="global").asobject(), 1)
 
-    def scratch(self, size: int) -> Memory:
-        """Floats of working memory. TVM would merge a small one with a register, and pin that to memory."""
-        return self._allocate("float32", max(size, 1024))
+    def scratch(self, size: int, dtype: str = "float32") -> Memory:
+        """Working memory. TVM would merge a small one with a register, and pin that to memory."""
+        return self._allocate(dtype, max(size, 1024))
+
+    @contextlib.contextmanager
+    def each_thread(self, **sizes: int) -> Iterator[list[Memory]]:
+        """A scope that every thread runs. For each 32-bit type named, it has memory of that thread's own.
+
+        A parallel loop inside gives each thread consecutive steps, and the memory lasts from one to the next. TVM would
+        hoist an ordinary allocation out of the scope, where the threads would share it.
+        """
+        builder = self._builder
+        pointers = [tir.Var("own", ir.PointerType(ir.PrimType(dtype), "global")) for dtype in sizes]
+        with builder.new_scope():
+            builder.scope_attr(_int(0), "pragma_parallel_launch_point", 1)
+            memories = []
+            for pointer, (dtype, size) in zip(pointers, sizes.items(), strict=True):
+                nbytes = tir.const(4 * size, "uint64")
+                made = tir.call_extern("handle", "TVMBackendAllocWorkspace", _CPU, 0, nbytes, 0, 32)
+                self.emit(functools.partial(tir.LetStmt, pointer, made))
+                with self.when(tir.isnullptr(pointer)):
+                    self.emit(tir.tvm_throw_last_error())
+                memories.append(Memory(self, tir.decl_buffer((size,), dtype, data=pointer)))
+            with builder.new_scope():
+                yield memories
+            for pointer in reversed(pointers):
+                self.emit(tir.call_extern("int32", "TVMBackendFreeWorkspace", _CPU, 0, pointer))
 
     def register(self, value: Any) -> Register:
         dtype, _, lanes = value.dtype.partition("x")

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tvm import relay
+from tvm import relay, tir
 
 from tvm_schedhub import Packed, Workload
 
-from .code import Code, Memory, splat
+from .code import Code, Memory, div, splat
 from .fusion import Output
 from .gemm import Product, Tiling, overlap, split_outputs
 from .knobs import define, even_blocks, ladder
-from .units import LINE, Unit
+from .units import Unit, ceil_div
 
 
 def _lanes(outputs: int, unit: Unit) -> Unit | None:
@@ -39,8 +39,7 @@ def knobs(cfg: Any, workload: Workload, unit: Unit) -> None:
     best = min((_kernel(workload, unit, count, 1 << 20) for count in choices), key=Kernel.cycles)
     streams = [count for count in (1, 4, 8) if count == 1 or (best.rows == 1 and best.depth % count == 0)]
     waits = len(streams) > 1 and 4 * best.depth * best.outputs > unit.l2
-    # Streams are fastest when each advances by a line or two at a time.
-    define(cfg, "vectors", choices, 2 * LINE / best.unit.lanes if waits else best.vectors)
+    define(cfg, "vectors", choices, best.vectors)
     define(cfg, "streams", streams, 8 if waits else 1)
     wanted = max(unit.l2 / 2 / (4 * best.depth * best.tiling.size), 9)
     define(cfg, "block", ladder(best.tiling.tiles), even_blocks(best.tiling.tiles, wanted))
@@ -54,7 +53,7 @@ class Kernel:
     unit: Unit
     vectors: int
     block: int
-    #: Places at which a panel is read at once. One row waits on memory, and the hardware fetches each stream ahead.
+    #: Inputs whose weights are read at once. One row waits on memory, and the hardware fetches each stream ahead.
     streams: int = 1
 
     @classmethod
@@ -82,20 +81,52 @@ class Kernel:
         )
 
     def pack(self, weight: Any) -> Packed:
-        return Packed(relay.transpose(split_outputs(weight, self.outputs, self.depth, self.width), (0, 2, 1)))
+        width = self.outputs if self.streams > 1 else self.width
+        return Packed(relay.transpose(split_outputs(weight, self.outputs, self.depth, width), (0, 2, 1)))
+
+    def _nonzero(self, code: Code, data: Memory, first: Any, count: Any) -> tuple[Memory, Memory, Any]:
+        """The places and values of those inputs that are not zero, padded to whole rounds, and how many rounds."""
+        size = self._slices.per_block + self.streams
+        places, values, found = code.scratch(size, "int32"), code.scratch(size), code.register(tir.const(0, "int32"))
+        with code.loop(count) as index:
+            value = code.let(data.load(first + index))
+            places.store(found.get(), first + index)
+            values.store(found.get(), value)
+            # By its bits, because TVM's comparison would drop a NaN.
+            found.set(found.get() + tir.NE(tir.reinterpret("int32", value) & 0x7FFFFFFF, 0).astype("int32"))
+        with code.loop(self.streams) as index:
+            places.store(found.get() + index, places.load(0))
+            values.store(found.get() + index, splat(0, 1))
+        return places, values, code.let(div(found.get() + (self.streams - 1), self.streams))
+
+    @property
+    def _slices(self) -> Tiling:
+        """Of the inputs. Threads share them out, and each has sums of its own."""
+        return Tiling(self.depth, 1, max(ceil_div(self.depth, 16), 128))
 
     def _write_streams(self, code: Code, data: Memory, weight: Memory, out: Output) -> None:
-        lanes, length = self.unit.lanes, self.depth // self.streams
-        with code.loop(self.outputs // self.width, "parallel") as panel:
-            sums = [code.register(splat(0, lanes)) for _ in range(self.vectors)]
-            with code.loop(length) as step:
-                at = code.let((panel * self.depth + step) * self.width)
-                for first in range(0, self.depth, length):
-                    factor = splat(data.load(step + first), lanes)
-                    for vector, total in enumerate(sums):
-                        total.set(factor * weight.load(at + (first * self.width + vector * lanes), lanes) + total.get())
-            for vector, total in enumerate(sums):
-                out.store(0, panel * self.width + vector * lanes, 0, total.get())
+        """The weights of an input that is zero, as half are after a ReLU, are never read."""
+        lanes, slices = self.unit.lanes, self._slices
+        sums = code.scratch(slices.blocks * self.outputs)
+        with code.loop(slices.blocks, "parallel") as task:
+            places, values, rounds = self._nonzero(code, data, *slices.span(code, task))
+            own = code.let(task * self.outputs)
+            with code.loop(self.outputs // lanes) as vector:
+                sums.store(own + vector * lanes, splat(0, lanes))
+            with code.loop(rounds) as index:
+                taken = [index * self.streams + stream for stream in range(self.streams)]
+                rows = [code.let(places.load(each) * self.outputs) for each in taken]
+                factors = [code.let(splat(values.load(each), lanes)) for each in taken]
+                with code.loop(self.outputs // lanes) as vector:
+                    total = sums.load(own + vector * lanes, lanes)
+                    for row, factor in zip(rows, factors, strict=True):
+                        total = factor * weight.load(row + vector * lanes, lanes) + total
+                    sums.store(own + vector * lanes, total)
+        with code.loop(self.outputs // lanes) as vector:
+            result = code.register(splat(0, lanes))
+            with code.loop(slices.blocks) as task:
+                result.set(result.get() + sums.load(task * self.outputs + vector * lanes, lanes))
+            out.store(0, vector * lanes, 0, result.get())
 
     def write(self, code: Code, data: Memory, weight: Memory, out: Output) -> None:
         if self.streams > 1:

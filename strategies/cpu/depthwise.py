@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from tvm import relay, tir
 
 from tvm_schedhub import Packed, Workload
 
 from . import units
-from .code import Code, Memory, splat
+from .code import Code, Memory, Rows, mod, splat
 from .fusion import Output
 from .gemm import Tiling
 from .knobs import define
@@ -45,6 +45,9 @@ class Kernel:
     unit: Unit
     run: int
     prefetch: int
+    #: See ``Rows``.
+    ring: int = 0
+    _START: ClassVar[float] = 0.0
 
     @classmethod
     def of(cls, cfg: Any, workload: Workload, unit: Unit) -> Kernel:
@@ -75,31 +78,40 @@ class Kernel:
 
     def write(self, code: Code, data: Memory, weight: Memory, out: Output) -> None:
         conv, block = self.conv, units.block(self.conv.channels)
-        planes, lanes = conv.channels // block, min(self.unit.lanes, block)
-        tiling = Tiling(conv.out_width, self.run)
-        runs = [(tiling.start(tile), tiling.size_of(tile)) for tile in range(tiling.tiles)]
+        planes = conv.channels // block
         with code.loop(conv.batch * planes, "parallel") as task, code.loop(conv.out_height) as row:
             image, plane = code.let(task // planes), code.let(task % planes)
-            top = code.let(tir.const(0, "int32") + row * conv.strides[0] - conv.padding[0])
-            # Consecutive runs that meet the edges in the same way share one loop.
-            for (size, uses), alike in itertools.groupby(runs, lambda run: self._uses(*run)):
-                starts = [start for start, _ in alike]
-                with code.loop(len(starts)) as index:
-                    start = code.let(starts[0] + index * size)
-                    left = code.let(
-                        (task * conv.height * conv.width + start * conv.strides[1] - conv.padding[1]) * block
-                    )
-                    if self.prefetch:
-                        self._prefetch(code, data, left, top, size)
-                    with code.loop(block // lanes) as part:
-                        taps = code.let(plane * math.prod(conv.kernel) * block + part * lanes)
-                        sums = self._sums(code, data, weight, left + part * lanes, top, taps, size, uses)
-                        channel, position = (
-                            code.let(plane * block + part * lanes),
-                            code.let(row * conv.out_width + start),
-                        )
-                        for output, total in enumerate(sums):
-                            out.store(image, channel, position + output, total.get())
+            origin = task * (conv.height * conv.width * block)
+            self._plane_row(code, data, origin, weight, out, image, plane, row, row * conv.out_width)
+
+    def write_row(self, code: Code, rows: Rows, weight: Memory, out: Output, image: Any, row: Any, to: Any) -> None:
+        """One row of every channel, stored from position ``to`` on."""
+        kernel = replace(self, prefetch=0, ring=rows.ring) if rows.ring else self
+        with code.loop(self.conv.channels // units.block(self.conv.channels)) as plane:
+            kernel._plane_row(code, rows.memory, rows.origin + plane * rows.plane, weight, out, image, plane, row, to)
+
+    def _plane_row(
+        self, code: Code, data: Memory, origin: Any, weight: Memory, out: Output, image: Any, plane: Any, row: Any,
+        to: Any,
+    ) -> None:  # fmt: skip
+        conv, block = self.conv, units.block(self.conv.channels)
+        lanes, tiling = min(self.unit.lanes, block), Tiling(conv.out_width, self.run)
+        runs = [(tiling.start(tile), tiling.size_of(tile)) for tile in range(tiling.tiles)]
+        top = code.let(tir.const(0, "int32") + row * conv.strides[0] - conv.padding[0])
+        # Consecutive runs that meet the edges in the same way share one loop.
+        for (size, uses), alike in itertools.groupby(runs, lambda run: self._uses(*run)):
+            starts = [start for start, _ in alike]
+            with code.loop(len(starts)) as index:
+                start = code.let(starts[0] + index * size)
+                left = code.let(origin + (start * conv.strides[1] - conv.padding[1]) * block)
+                if self.prefetch:
+                    self._prefetch(code, data, left, top, size)
+                with code.loop(block // lanes) as part:
+                    taps = code.let(plane * math.prod(conv.kernel) * block + part * lanes)
+                    sums = self._sums(code, data, weight, left + part * lanes, top, taps, size, uses)
+                    channel, position = code.let(plane * block + part * lanes), code.let(to + start)
+                    for output, total in enumerate(sums):
+                        out.store(image, channel, position + output, total.get())
 
     def _prefetch(self, code: Code, data: Memory, left: Any, top: Any, size: int) -> None:
         """The input rows that the next output row adds."""
@@ -115,17 +127,27 @@ class Kernel:
     ) -> list[Any]:
         conv, block = self.conv, units.block(self.conv.channels)
         lanes = min(self.unit.lanes, block)
-        sums = [code.register(splat(0, lanes)) for _ in range(size)]
+        sums = [code.register(splat(self._START, lanes)) for _ in range(size)]
         with code.loop(conv.kernel[0]) as tap_row:
             y = code.let(top + tap_row * conv.dilation[0])
             with code.when(tir.all(y >= 0, y < conv.height)):
-                offset, first = (
-                    code.let(left + y * (conv.width * block)),
-                    code.let(taps + tap_row * conv.kernel[1] * block),
-                )
+                offset = code.let(left + (mod(y, self.ring) if self.ring else y) * (conv.width * block))
+                first = code.let(taps + tap_row * conv.kernel[1] * block)
                 weights = [code.register(weight.load(first + tap * block, lanes)) for tap in range(conv.kernel[1])]
                 for column, pairs in uses:
                     value = data.load(offset + column * block, lanes)
                     for output, tap in pairs:
-                        sums[output].set(value * weights[tap].get() + sums[output].get())
+                        sums[output].set(self._add(sums[output].get(), value, weights[tap].get()))
         return sums
+
+    def _add(self, total: Any, value: Any, weight: Any) -> Any:
+        return value * weight + total
+
+
+class MaxPool(Kernel):
+    """The same walk over the input. The weights go unused, so LLVM drops their loads."""
+
+    _START = float(tir.min_value("float32").value)
+
+    def _add(self, total: Any, value: Any, weight: Any) -> Any:
+        return tir.max(total, value)

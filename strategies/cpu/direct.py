@@ -1,7 +1,8 @@
 """Direct convolution as an implicit product, for any kernel, stride, dilation and grouping.
 
 Height and width are one axis, so a width of 7, 13 or 17 fills the register tile like any other. A task takes a block of
-positions. If the layer is padded, the task copies just the rows that it needs, which then stay in its cache.
+positions. If the layer is padded, or skips most inputs, the task copies just those that it needs, which then stay in
+its cache.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from tvm import relay, tir
 from tvm_schedhub import Packed, Workload
 
 from . import units
-from .code import Code, Memory, div, mod, splat
+from .code import Code, Memory, Rows, div, mod, splat
 from .fusion import Output
-from .gemm import Product, Sums, Tiling, overlap, split_outputs, vector_choices
+from .gemm import Levels, Product, Sums, Tiling, overlap, split_outputs, vector_choices
 from .knobs import define, divisors, even_blocks, ladder
 from .units import LINE, Unit, ceil_div
 
@@ -104,7 +105,19 @@ class Kernel:
 
     @property
     def copies(self) -> bool:
-        return any(self.conv.padding)
+        return any(self.conv.padding) or self._picks
+
+    @property
+    def _picks(self) -> bool:
+        """Whether a strided 1x1 layer copies its inputs together. As they lie, they fall in half of a cache's sets."""
+        conv = self.conv
+        strided = conv.kernel == (1, 1) and conv.strides != (1, 1) and not any(conv.padding)
+        return strided and units.block(conv.channels) == LINE and self.outputs >= 128 and not self.unit.by_lane
+
+    @property
+    def _strides(self) -> tuple[int, int]:
+        """In the rows that a task reads."""
+        return (1, 1) if self._picks else self.conv.strides
 
     @property
     def contiguous(self) -> bool:
@@ -155,15 +168,19 @@ class Kernel:
             return conv.height, conv.width
         positions = self.tiling.per_block * self.tiling.size
         rows = min(ceil_div(positions - 1, conv.out_width) + 1, conv.out_height)
+        if self._picks:
+            return rows, conv.out_width
         height = (rows - 1) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilation[0] + 1
         return height, conv.width + conv.padding[1] + conv.padding[3]
 
-    def _copy(self, code: Code, data: Memory, image: Any, top: Any, bottom: Any, first: Any, planes: Any) -> Memory:
+    def _copy(
+        self, code: Code, data: Memory, image: Any, top: Any, bottom: Any, first: Any, planes: Any, height: int
+    ) -> Memory:
         """The padded rows that output rows ``top`` to ``bottom`` read, for some planes of the input."""
         conv, block = self.conv, units.block(self.conv.channels)
-        (height, width), left = self._band, conv.padding[1] * block
+        width, left = self._band[1], conv.padding[1] * block
         band = code.scratch(conv.channels * height * width)
-        needed = code.let((bottom - top) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilation[0] + 1)
+        needed = code.let((bottom - top) * self._strides[0] + (conv.kernel[0] - 1) * conv.dilation[0] + 1)
 
         def fill(to: Any, count: int, source: Any = None) -> None:
             lanes = self.unit.lanes
@@ -175,13 +192,17 @@ class Kernel:
 
         with code.loop(planes) as index, code.loop(needed) as row:
             plane = first + index
-            y = code.let(top * conv.strides[0] + row - conv.padding[0])
+            y = code.let(top * conv.strides[0] + row * (conv.strides[0] // self._strides[0]) - conv.padding[0])
             to = code.let((plane * height + row) * width * block)
             with code.when(tir.all(y >= 0, y < conv.height)):
                 source = ((image * (conv.channels // block) + plane) * conv.height + y) * conv.width * block
-                fill(to, left)
-                fill(to + left, conv.width * block, code.let(source))
-                fill(to + left + conv.width * block, conv.padding[3] * block)
+                if self._picks:
+                    with code.loop(width) as x:
+                        fill(to + x * block, block, code.let(source + x * (conv.strides[1] * block)))
+                else:
+                    fill(to, left)
+                    fill(to + left, conv.width * block, code.let(source))
+                    fill(to + left + conv.width * block, conv.padding[3] * block)
             with code.otherwise():
                 fill(to, width * block)
         return band
@@ -190,12 +211,7 @@ class Kernel:
         conv, tiling, block = self.conv, self.tiling, units.block(self.conv.channels)
         height, width = self._band
         plane, planes = height * width * block, self.planes
-        levels = [
-            (planes // self.chunks, plane),
-            (conv.kernel[0], conv.dilation[0] * width * block),
-            (conv.kernel[1], conv.dilation[1] * block),
-            (block, 1),
-        ]
+        levels = self._levels(planes // self.chunks, plane)
         parts = min(self.parts, self.panels) if self.copies else self.panels
         shares = Tiling(self.panels, 1, ceil_div(self.panels, parts))
         per_group = ceil_div(self.outputs, self.width)
@@ -213,8 +229,8 @@ class Kernel:
                     else (0, 0)
                 )
                 wanted = code.let(groups[0] * planes), code.let((groups[1] - groups[0] + 1) * planes)
-                source = self._copy(code, data, image, top, bottom, *wanted)
-                origin = top * (-conv.strides[0] * width * block)
+                source = self._copy(code, data, image, top, bottom, *wanted, height)
+                origin = top * (-self._strides[0] * width * block)
             product = Product(code, self.unit, source, weight, levels, self.vectors, tiling.per_block)
             waiting = code.scratch(tiling.per_block * tiling.size * self.width) if self.chunks > 1 else None
             with code.loop(panels) as index, code.loop(self.chunks) as chunk, code.loop(tiles) as sharer:
@@ -245,6 +261,31 @@ class Kernel:
                             for slot, total in slots:
                                 waiting.store(at + slot * total.lanes, total.get())
 
+    def write_row(self, code: Code, rows: Rows, weight: Memory, out: Output, image: Any, row: Any, to: Any) -> None:
+        """One row of an ungrouped layer, stored from position ``to`` on. Only a 1x1 layer can read from a ring."""
+        conv, block = self.conv, units.block(self.conv.channels)
+        line, source, plane = self._band[1] * block, rows.memory, rows.plane
+        origin = row * -(self._strides[0] * line) if rows.ring or self.copies else rows.origin
+        if self.copies:
+            height = (conv.kernel[0] - 1) * conv.dilation[0] + 1
+            source, plane = self._copy(code, source, image, row, row, 0, self.planes, height), height * line
+        product = Product(code, self.unit, source, weight, self._levels(self.planes, plane), self.vectors, 0)
+        tiling, origin = Tiling(conv.out_width, self.tiling.most), code.let(origin)
+        with code.loop(self.panels) as panel, code.loop(tiling.tiles) as tile:
+            start, channel = code.let(tiling.start(tile)), code.let(panel * self.width)
+            first, position = code.let(row * conv.out_width + start), code.let(to + start)
+            for size in tiling.sizes(code, tile):
+                if units.block(conv.out_channels) > 1:
+                    self._prefetch(out, image, channel, position, size)
+                # LLVM must not see that windows overlap: it would hold the shared inputs, and spill the sums.
+                offsets = [self._offset(code, origin, first, index) for index in range(size)]
+                self._store(out, image, channel, position, product.run(offsets, panel * product.panel, 0))
+
+    def _levels(self, planes: int, plane: int) -> Levels:
+        conv, block = self.conv, units.block(self.conv.channels)
+        steps = conv.dilation[0] * self._band[1] * block, conv.dilation[1] * block
+        return [(planes, plane), *zip(conv.kernel, steps, strict=True), (block, 1)]
+
     def _store(self, out: Output, image: Any, channel: Any, start: Any, sums: Sums) -> None:
         lanes = self.unit.lanes
         for vector in range(self.vectors):
@@ -260,7 +301,7 @@ class Kernel:
 
     def _offset(self, code: Code, base: Any, start: Any, row: int) -> Any:
         conv, block = self.conv, units.block(self.conv.channels)
-        if self.contiguous:
+        if self.contiguous or self._picks:
             return base + start * block + row * block
         position = start + row
         y = code.let(div(position, conv.out_width))

@@ -47,11 +47,17 @@ def _dot(indices: Sequence[Any], weights: Sequence[int], start: int = 0) -> Any:
 class Output:
     """Stores results by (image, channel, position), into a matrix, a plain NCHW tensor or a blocked one."""
 
-    def __init__(self, code: Code, shape: Sequence[int], memory: Memory) -> None:
-        self._code, self._shape, self._memory = code, shape, memory
+    def __init__(
+        self, code: Code, shape: Sequence[int], memory: Memory, before: Callable[[Any, Any], Any] | None = None
+    ) -> None:
+        self._code, self._shape, self._memory, self._before = code, shape, memory, before
         self._block = shape[-1] if len(shape) != 4 else 1
         self._channels = shape[1] * (shape[4] if len(shape) == 5 else 1)
         self._strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+    def through(self, before: Callable[[Any, Any], Any]) -> Output:
+        """An output that stores ``before(channel, value)`` in place of each value."""
+        return type(self)(self._code, self._shape, self._memory, before)
 
     def _indices(self, image: Any, channel: Any, lane: Any, position: Any) -> list[Any]:
         """The row index is 0 and the column runs past its end, which is right wherever rows are contiguous."""
@@ -76,8 +82,27 @@ class Output:
             first = _dot([channel, part], [1, step])
             with code.when(first < self._channels if ragged else True), code.loop(step, "vectorize") as lane:
                 at = self._indices(image, first, lane, position)
-                with code.marked(_STORE, at):
-                    self._memory.store(_dot(at, self._strides), held.memory.load(_dot([part, lane], [step, 1])))
+                one = held.memory.load(_dot([part, lane], [step, 1]))
+                with self._marked(at):
+                    self._memory.store(
+                        _dot(at, self._strides), self._before(first + lane, one) if self._before else one
+                    )
+
+    def _marked(self, at: list[Any]) -> Any:
+        return self._code.marked(_STORE, at)
+
+
+class Scratch(Output):
+    """One image's results that stay inside the kernel, where no epilogue applies."""
+
+    def _indices(self, image: Any, channel: Any, lane: Any, position: Any) -> list[Any]:
+        return super()._indices(0, channel, lane, position)
+
+    def prefetch(self, image: Any, channel: Any, position: Any) -> None:
+        pass
+
+    def _marked(self, at: list[Any]) -> Any:
+        return self._code.when(True)
 
 
 @functools.lru_cache(maxsize=16)

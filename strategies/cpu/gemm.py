@@ -109,6 +109,7 @@ class Product:
     levels: Levels
     vectors: int
     #: How many tiles use each panel. Between them they prefetch the next, so that memory is read at an even pace.
+    #: None do if this is 0, for weights that stay in the cache.
     sharers: int
 
     @property
@@ -129,7 +130,7 @@ class Product:
         unroll = next((steps for steps in (4, 3, 2) if extent % steps == 0), 1)
         if self.unit.by_lane and stride == 1 and extent < 8:  # such as a first layer's row of taps
             unroll = extent
-        pace = ceil_div(unroll * self.width, self.sharers)
+        pace = ceil_div(unroll * self.width, self.sharers) if self.sharers else 0
         if self.sharers == 1:
             ahead = panel + 1024
         elif ahead is None:
@@ -137,7 +138,7 @@ class Product:
         totals = sums or self.zeros(len(rows))
         zero = tir.const(0, "int32")
         at = code.register(zero + panel)
-        fetch = code.register(zero + ahead + sharer * (self.panel // self.sharers))
+        fetch = code.register(zero + ahead + sharer * (self.panel // max(self.sharers, 1)))
 
         def nest(levels: Levels, offset: Any) -> None:
             if levels:

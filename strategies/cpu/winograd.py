@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,8 @@ class Kernel:
     block: int
     #: The most panels that are multiplied before their outputs are transformed. More reuse the inputs while in L2.
     group: int
+    #: 2 to store only the largest of each 2x2 outputs. The tile's sides must then be even.
+    pool: int = 1
 
     @classmethod
     def of(cls, cfg: Any, workload: Workload, unit: Unit) -> Kernel:
@@ -121,12 +123,13 @@ class Kernel:
     @property
     def out_shape(self) -> tuple[int, ...]:
         conv = self.conv
-        return units.shape(conv.batch, conv.out_channels, conv.out_height, conv.out_width)
+        return units.shape(conv.batch, conv.out_channels, conv.out_height // self.pool, conv.out_width // self.pool)
 
     def cycles(self) -> float:
-        conv, tiling, lanes = self.conv, self.tiling, self.unit.lanes
+        conv, tiling = self.conv, self.tiling
         stores = tiling.count * self.vectors + tiling.tiles * 10
         products = self.points * self.panels * (conv.channels * tiling.cycles(self.vectors, self.unit) + stores)
+        lanes = self.unit.lanes
         vectors = conv.channels / min(lanes, units.block(conv.channels)) + 0.8 * conv.out_channels / lanes
         around = tiling.count * self.points * vectors * (2.5 + 0.2 * sum(self.patch) / max(conv.strides) ** 2)
         again = self.weight_bytes * (tiling.blocks - 1) / 16 if self.weight_bytes > self.unit.l2 else 0
@@ -201,34 +204,65 @@ class Kernel:
     ) -> None:
         conv, lanes, width = self.conv, self.unit.lanes, self.width
         (rows, columns), (down, across) = self.patch, self._transforms()
-        image, top, left = self._corner(code, tile)
+        pool, (image, top, left) = self.pool, self._corner(code, tile)
+        # From here on, in stored outputs.
+        top, left, tile_h, tile_w = div(top, pool), div(left, pool), self.tile_h // pool, self.tile_w // pool
+        out_height, out_width = conv.out_height // pool, conv.out_width // pool
         with code.loop(columns) as column:
-            with code.when(column < self.tile_w):
-                following = code.let(top * conv.out_width + left + self.tile_w + column)
-                for row, step in itertools.product(range(self.tile_h), range(0, width, LINE)):
-                    out.prefetch(image, channel + step, following + row * conv.out_width)
+            with code.when(column < tile_w):
+                following = code.let(top * out_width + left + tile_w + column)
+                for row, step in itertools.product(range(tile_h), range(0, width, LINE)):
+                    out.prefetch(image, channel + step, following + row * out_width)
             with code.loop(self.vectors) as vector:
                 offset = code.let(at + column * stride + vector * lanes)
                 values = [sums.load(offset + row * columns * stride, lanes) for row in range(rows)]
                 for row, value in enumerate(transforms.apply(code, down.output, values, lanes)):
                     between.store((row * columns + column) * width + vector * lanes, value)
-        height = code.let(tir.min(conv.out_height - top, self.tile_h)) if conv.out_height % self.tile_h else self.tile_h
-        always = conv.out_width - (self.grid[1] - 1) * self.tile_w
+        height = code.let(tir.min(out_height - top, tile_h)) if self.grid[0] * tile_h > out_height else tile_h
+        always = out_width - (self.grid[1] - 1) * tile_w
         with code.loop(height) as row, code.loop(self.vectors) as vector:
-            values = [
-                between.load((row * columns + column) * width + vector * lanes, lanes) for column in range(columns)
-            ]
-            position, first = code.let((top + row) * conv.out_width + left), code.let(channel + vector * lanes)
-            for column, value in enumerate(transforms.apply(code, across.output, values, lanes)):
-                with code.when(column < always or left < conv.out_width - column):
+            lines = []
+            for line in range(pool):
+                start = (row * pool + line) * (columns * width) + vector * lanes
+                values = [between.load(start + column * width, lanes) for column in range(columns)]
+                lines.append(transforms.apply(code, across.output, values, lanes))
+            position, first = code.let((top + row) * out_width + left), code.let(channel + vector * lanes)
+            for column in range(tile_w):
+                value = reduce(tir.max, (each for line in lines for each in line[column * pool : (column + 1) * pool]))
+                with code.when(column < always or left < out_width - column):
                     out.store(image, first, position + column, value, conv.out_channels % width != 0)
+
+    @property
+    def _slots(self) -> int:
+        return self.tiling.per_block * self.tiling.size
+
+    @property
+    def _strides(self) -> list[int]:
+        """From point to point, in inputs and in sums. An odd number of lines keeps them in different cache sets."""
+        sizes = self.conv.channels, self.grouped * self.width
+        return [(ceil_div(self._slots * size, LINE) | 1) * LINE for size in sizes]
+
+    def _multiply(
+        self, code: Code, inputs: Memory, weight: Memory, sums: Memory, group: Any, first: Any, tiles: Any
+    ) -> None:
+        """For a block of tiles and a group of panels."""
+        channels, tiling, block = self.conv.channels, self.tiling, units.block(self.conv.channels)
+        input_stride, sum_stride = self._strides
+        levels = [(channels // block, tiling.size * block), (block, 1)]
+        product = Product(code, self.unit, inputs, weight, levels, self.vectors, tiling.per_block)
+        with code.loop(self.points) as point, code.loop(self.grouped) as member, code.loop(tiles) as tile:
+            base = code.let(point * input_stride + tile * (tiling.size * channels))
+            to = code.let(point * sum_stride + (member * self._slots + tile * tiling.size) * self.width)
+            panel = ((group * self.points + point) * self.grouped + member) * product.panel
+            for size in tiling.sizes(code, first + tile):
+                totals = product.run([base + row * block for row in range(size)], panel, tile)
+                for offset, total in enumerate(itertools.chain(*totals)):
+                    sums.store(to + offset * self.unit.lanes, total.get())
 
     def write(self, code: Code, data: Memory, weight: Memory, out: Output) -> None:
         conv, tiling, block = self.conv, self.tiling, units.block(self.conv.channels)
-        planes, groups, slots = conv.channels // block, self.panels // self.grouped, tiling.per_block * tiling.size
-        # An odd number of lines between points keeps a tile's points out of one another's cache sets.
-        input_stride = (ceil_div(slots * conv.channels, LINE) | 1) * LINE
-        sum_stride = (ceil_div(slots * self.grouped * self.width, LINE) | 1) * LINE
+        planes, groups, slots = conv.channels // block, self.panels // self.grouped, self._slots
+        input_stride, sum_stride = self._strides
         # Many blocks are shared out whole. With a few, threads share each block's channels.
         whole = tiling.blocks >= 8 or tiling.blocks > groups
         outer, inner = ("parallel", "serial") if whole else ("serial", "parallel")
@@ -241,18 +275,9 @@ class Kernel:
                     at = code.let(((tile * planes + plane) * tiling.size + row) * block)
                     position = tiling.start(first + tile) + row
                     self._transform_input(code, data, inputs, at, input_stride, position, plane, between)
-            levels = [(planes, tiling.size * block), (block, 1)]
-            product = Product(code, self.unit, inputs, weight, levels, self.vectors, tiling.per_block)
             with code.loop(groups, inner) as group:
                 sums, between = code.scratch(self.points * sum_stride), code.scratch(self.points * self.width)
-                with code.loop(self.points) as point, code.loop(self.grouped) as member, code.loop(tiles) as tile:
-                    base = code.let(point * input_stride + tile * (tiling.size * conv.channels))
-                    to = code.let(point * sum_stride + (member * slots + tile * tiling.size) * self.width)
-                    panel = ((group * self.points + point) * self.grouped + member) * product.panel
-                    for size in tiling.sizes(code, first + tile):
-                        totals = product.run([base + row * block for row in range(size)], panel, tile)
-                        for offset, total in enumerate(itertools.chain(*totals)):
-                            sums.store(to + offset * self.unit.lanes, total.get())
+                self._multiply(code, inputs, weight, sums, group, first, tiles)
                 with code.loop(self.grouped) as member, code.loop(tiles) as tile:
                     channel = code.let((group * self.grouped + member) * self.width)
                     with code.loop(tiling.size_of(first + tile)) as row:

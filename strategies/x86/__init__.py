@@ -30,4 +30,4 @@ def unit_of(target: Any) -> Unit:
     return _unit(str(target))
 
 
-register_all("x86", unit_of)
+register_all("x86", unit_of, merged=True)

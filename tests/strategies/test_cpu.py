@@ -1,4 +1,3 @@
-import json
 import os
 import random
 import re
@@ -21,7 +20,7 @@ pytestmark = [
 
 def random_workload(algorithm, rng):
     if algorithm == "dense":
-        depth = rng.choice([1, 7, 24, 64])
+        depth = rng.choice([1, 7, 24, 64, 296])
         return workloads.product(
             "nn.dense",
             ((rng.choice([1, 2, 13, 50]), depth), "float32"),
@@ -110,6 +109,16 @@ def test_avx512_tilings_match_the_reference(algorithm, monkeypatch):
     check_random_case(algorithm, 200)
 
 
+@pytest.mark.parametrize("kind", ["half zeros", "all zeros", "one NaN"])
+def test_a_dense_row_that_skips_zero_inputs_is_right(kind):
+    weight = builds.constant(1000, 600)
+    library, _ = builds.build(tvm.IRModule.from_expr(relay.nn.dense(relay.var("data", shape=(1, 600)), weight)))
+    assert [tuple(each.shape) for each in library.get_params().values()] == [(1, 600, 1000)]
+    data = np.maximum(builds.constant(1, 600).data.numpy(), 0) * (kind != "all zeros")
+    data[0, 77] = np.nan if kind == "one NaN" else -0.0
+    np.testing.assert_allclose(builds.run(library, data=data), data @ weight.data.numpy().T, atol=1e-3)
+
+
 @pytest.mark.parametrize(("target", "register"), [(builds.AVX2, "ymm"), (builds.AVX512, "zmm")])
 @pytest.mark.parametrize(("algorithm", "kernel", "width"), [("direct", 1, 7), ("direct", 3, 13), ("winograd", 3, 17)])
 def test_odd_widths_stay_on_full_vectors(target, register, algorithm, kernel, width):
@@ -123,12 +132,6 @@ def test_odd_widths_stay_on_full_vectors(target, register, algorithm, kernel, wi
     assert all(register in line for line in multiplies)
 
 
-def kernel_names(library):
-    return [
-        node["attrs"]["func_name"] for node in json.loads(library.get_graph_json())["nodes"] if node["op"] == "tvm_op"
-    ]
-
-
 def test_a_chain_of_our_convolutions_is_fused_and_has_no_layout_transform_inside():
     x = builds.conv(relay.var("data", shape=(1, 3, 18, 18)), 24, 3, 3, 3, strides=2, padding=1)
     y = relay.nn.relu(relay.nn.bias_add(builds.conv(x, 32, 24, 3, 3, padding=1), builds.constant(32)))
@@ -136,7 +139,7 @@ def test_a_chain_of_our_convolutions_is_fused_and_has_no_layout_transform_inside
     mod = tvm.IRModule.from_expr(relay.nn.relu(builds.conv(y, 24, 32, 1, 1) + x))
     library, rows = builds.build(mod)
     assert all(row.implementation.startswith("schedhub.") for row in rows)
-    assert ["conv2d" in name for name in kernel_names(library)] == [True] * 4 + [False]
+    assert ["conv2d" in name for name in builds.kernel_names(library)] == [True] * 4 + [False]
     builds.assert_matches_stock(mod, library)
 
 
@@ -153,6 +156,19 @@ def test_a_chain_of_our_convolutions_is_fused_and_has_no_layout_transform_inside
 def test_any_elementwise_epilogue_is_right(after, out):
     x = builds.conv(relay.var("data", shape=(1, 8, 6, 6)), out, 8, 1, 1)
     mod = tvm.IRModule.from_expr(after(x))
+    builds.assert_matches_stock(mod, builds.build(mod)[0])
+
+
+@pytest.mark.parametrize("strides", [(2, 2), (1, 3), (3, 1)])
+def test_a_strided_1x1_layer_that_gathers_its_inputs_is_right(strides):
+    x = builds.conv(relay.var("data", shape=(2, 32, 23, 17)), 136, 32, 1, 1, strides=strides)
+    mod = tvm.IRModule.from_expr(x)
+    builds.assert_matches_stock(mod, builds.build(mod)[0])
+
+
+def test_global_pooling_of_blocked_data_is_right():
+    x = relay.nn.global_avg_pool2d(builds.conv(relay.var("data", shape=(2, 8, 7, 5)), 24, 8, 1, 1))
+    mod = tvm.IRModule.from_expr(relay.sigmoid(x + builds.constant(24, 1, 1)))
     builds.assert_matches_stock(mod, builds.build(mod)[0])
 
 

@@ -1,5 +1,7 @@
 """Small Relay models, and ways to build and run them."""
 
+import json
+
 import numpy as np
 import tvm
 from tvm import relay
@@ -39,6 +41,11 @@ def run(library, **inputs):
     module = GraphModule(library["default"](tvm.cpu()))
     module.run(**inputs)
     return module.get_output(0).numpy()
+
+
+def kernel_names(library):
+    nodes = json.loads(library.get_graph_json())["nodes"]
+    return [node["attrs"]["func_name"] for node in nodes if node["op"] == "tvm_op"]
 
 
 def random_inputs(mod):

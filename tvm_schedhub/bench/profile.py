@@ -12,6 +12,7 @@ import tvm
 from tvm import relay
 from tvm.contrib.graph_executor import GraphModule
 
+from ..dispatch import chains
 from .runners import Inputs
 
 
@@ -32,6 +33,8 @@ def _size(expr: Any) -> int:
 def _flops(call: Any) -> int:
     """Of the textbook algorithm, so Winograd can pass the peak."""
     name = getattr(call.op, "name", "")
+    if merged := chains.flops(call):
+        return merged
     if "conv2d" in name and "transpose" not in name and getattr(call.attrs, "kernel_size", None):
         layout = tvm.tir.bijective_layout("NCHW", call.attrs.data_layout)
         channels = int(layout.backward_shape(call.args[0].checked_type.shape)[1])

@@ -45,8 +45,11 @@ class _HubSession(Session):
         hub._local.model = extract.fingerprint(mod)
         with hub._building(targets.hint(target)) as choices, super().building(mod, all_targets, params):
             yield
+            merged = {workload for each in self.build.merged.values() for workload in each.workloads}
             for key, choice in choices.items():
-                choices[key] = replace(choice, count=self.build.counts[choice.record.workload] or choice.count)
+                workload = choice.record.workload
+                reason = choice.reason + "; merged into one kernel with its neighbours" * (workload in merged)
+                choices[key] = replace(choice, reason=reason, count=self.build.counts[workload] or choice.count)
 
 
 class RelayHub(Hub, Quiet):

@@ -1,14 +1,16 @@
-"""Weight transforms of constants, done in numpy.
+"""Transforms of constant weights and biases, done in numpy.
 
 FoldConstant would give the same values, but it compiles a kernel for each operator of each layer's transform.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relay
 
 from .calls import ints
@@ -37,9 +39,31 @@ def _matmul(attrs: Any, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left @ right
 
 
+def _expand_dims(attrs: Any, value: np.ndarray) -> np.ndarray:
+    axis = attrs.axis + (value.ndim + 1) * (attrs.axis < 0)
+    return value.reshape(*value.shape[:axis], *[1] * attrs.num_newaxis, *value.shape[axis:])
+
+
+def _layout_transform(attrs: Any, value: np.ndarray) -> np.ndarray:
+    """From a plain layout, to one that may have a block of channels innermost."""
+    source, wanted = str(attrs.src_layout), re.fullmatch(r"([A-Z]+)(?:(\d+)c)?", str(attrs.dst_layout))
+    if not wanted or sorted(source) != sorted(wanted[1]) or len(source) != value.ndim:
+        raise _Unknown
+    value = value.transpose([source.index(axis) for axis in wanted[1]])
+    if not wanted[2]:
+        return value
+    axis, block = wanted[1].index("C"), int(wanted[2])
+    if value.shape[axis] % block:
+        raise _Unknown
+    return np.moveaxis(value.reshape(*value.shape[:axis], -1, block, *value.shape[axis + 1 :]), axis + 1, -1)
+
+
 _OPS: dict[str, Callable[..., np.ndarray]] = {
     "reshape": _reshape,
     "transpose": lambda attrs, value: value.transpose(ints(attrs.axes) if attrs.axes else None),
+    "expand_dims": _expand_dims,
+    "layout_transform": _layout_transform,
+    "add": lambda attrs, left, right: left + right,
     "multiply": lambda attrs, left, right: left * right,
     "nn.pad": _pad,
     "nn.matmul": _matmul,
@@ -57,6 +81,6 @@ def _value(expr: Any) -> np.ndarray:
 def fold(expr: Any) -> Any:
     """A constant, or ``expr`` itself if it needs an input or another operator."""
     try:
-        return relay.const(np.ascontiguousarray(_value(expr)))
+        return relay.Constant(tvm.nd.array(np.asarray(_value(expr), order="C")))
     except _Unknown:
         return expr

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from tvm.autotvm.task import DispatchContext
 from tvm.relay import build_module
 from tvm.relay.backend import te_compiler, vm
 
+from ..patches import Patches
 from . import blocked, letfix, vnnifix
 from .calls import Call
 from .pinned import LOCK
@@ -26,27 +26,6 @@ _ALTER_HOOKS = {
     "nn.dense": "dense_alter_layout",
     "nn.conv3d": "conv3d_alter_layout",
 }
-_open: list[tuple[int, Session]] = []
-_undo = contextlib.ExitStack()
-
-
-def _current() -> Session | None:
-    """This thread's innermost session. A thread that opened none shares the newest, as with TVM's own contexts."""
-    sessions = list(_open)
-    own = [session for thread, session in sessions if thread == threading.get_ident()]
-    return own[-1] if own else sessions[-1][1] if sessions else None
-
-
-def _patch(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    """``hook`` gets the session and the original before the original's arguments."""
-    stock = getattr(owner, name)
-
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        session = _current()
-        return hook(session, stock, *args, **kwargs) if session else stock(*args, **kwargs)
-
-    setattr(owner, name, patched)
-    _undo.callback(setattr, owner, name, stock)
 
 
 def _select(
@@ -62,7 +41,7 @@ def _alter(op: str, session: Session, stock: Any, attrs: Any, inputs: Any, tinfo
 
 
 def _alter_resize(attrs: Any, inputs: Any, tinfos: Any, out_type: Any) -> Any:
-    session = _current()
+    session = _PATCHES.current()
     return blocked.resize(attrs, inputs) if session and session.build.carried else None
 
 
@@ -79,20 +58,37 @@ def _build(session: Session, stock: Any, builder: Any, mod: Any, target: Any = N
         return stock(builder, mod, target, *args, **kwargs)
 
 
+def _infer_type(stock: Callable[[], Any]) -> Any:
+    """Relay's pipeline takes no pass of ours, but looks this one up by name before each pass that requires it."""
+    session = _PATCHES.current()
+    ours = session.after_altering() if session else None
+    return tvm.transform.Sequential([stock(), ours, stock()]) if ours else stock()
+
+
+def _override(name: str, wrap: Callable[[Any], Any]) -> None:
+    if stock := tvm.get_global_func(name, allow_missing=True):
+        tvm.register_func(name, wrap(stock), override=True)
+        _PATCHES.undo.callback(tvm.register_func, name, stock, override=True)
+
+
 def _install() -> None:
-    _patch(te_compiler, "select_implementation", _select)
+    _PATCHES.replace(te_compiler, "select_implementation", _select)
     for op, name in _ALTER_HOOKS.items():
-        _patch(topi.nn, name, functools.partial(_alter, op))
+        _PATCHES.replace(topi.nn, name, functools.partial(_alter, op))
     if (resize := tvm.ir.Op.get(blocked.RESIZE)).get_attr("FTVMAlterOpLayout") is None:
         resize.set_attr("FTVMAlterOpLayout", _alter_resize)
-        _undo.callback(resize.reset_attr, "FTVMAlterOpLayout")
-    _patch(topi.nn, "conv2d_legalize", _legalize)
-    _patch(build_module.BuildModule, "build", _build)
-    _patch(vm.VMCompiler, "lower", _build)
-    _patch(tvm.tir, "call_llvm_pure_intrin", lambda _, *args, **kwargs: vnnifix.call_intrinsic(*args, **kwargs))
-    if llvm := tvm.get_global_func("target.build.llvm", allow_missing=True):
-        tvm.register_func("target.build.llvm", letfix.guarded(llvm), override=True)
-        _undo.callback(tvm.register_func, "target.build.llvm", llvm, override=True)
+        _PATCHES.undo.callback(resize.reset_attr, "FTVMAlterOpLayout")
+    _PATCHES.replace(topi.nn, "conv2d_legalize", _legalize)
+    _PATCHES.replace(build_module.BuildModule, "build", _build)
+    _PATCHES.replace(vm.VMCompiler, "lower", _build)
+    _PATCHES.replace(
+        tvm.tir, "call_llvm_pure_intrin", lambda _, *args, **kwargs: vnnifix.call_intrinsic(*args, **kwargs)
+    )
+    _override("target.build.llvm", letfix.guarded)
+    _override("relay._transform.InferType", lambda stock: functools.partial(_infer_type, stock))
+
+
+_PATCHES: Patches[Session] = Patches(_install)
 
 
 def _unlink(context: DispatchContext) -> None:
@@ -110,17 +106,11 @@ def _unlink(context: DispatchContext) -> None:
 @contextlib.contextmanager
 def installed(session: Session, context: DispatchContext) -> Iterator[None]:
     """Send TVM's questions to ``session``, with ``context`` as AutoTVM's current dispatch context."""
-    entry = threading.get_ident(), session
-    with LOCK:
-        if not _open:
-            _install()
-        _open.append(entry)
-        DispatchContext.__enter__(context)
-    try:
-        yield
-    finally:
+    with _PATCHES.applied(session):
         with LOCK:
-            _unlink(context)
-            _open.remove(entry)
-            if not _open:
-                _undo.close()
+            DispatchContext.__enter__(context)
+        try:
+            yield
+        finally:
+            with LOCK:
+                _unlink(context)

@@ -17,7 +17,7 @@ from tvm.ir.transform import PassContext
 from ..errors import SchedhubError
 from ..records import Record
 from ..workloads import Workload
-from . import blocked, carriers, configs, hooks
+from . import blocked, carriers, chains, configs, hooks
 from .calls import Call, may_be_tunable, workload_of
 from .candidates import Candidate, Registered, Stock
 from .operators import Operator
@@ -36,6 +36,10 @@ class _Build:
     #: By AutoTVM workload: the configs that TOPI handed on to the calls that it rewrote.
     updated: dict[Any, Any] = field(default_factory=dict)
     counts: Counter[Workload] = field(default_factory=Counter)
+    #: The runs of carried calls that became one kernel each.
+    merged: dict[int, chains.Merged] = field(default_factory=dict)
+    #: Whether calls were carried since the last search for such runs.
+    unmerged: bool = False
     #: The choice for the call that TOPI's own layout function is looking at.
     altering: Applied | None = None
     aside: bool = False
@@ -112,12 +116,23 @@ class Session:
             return None
         candidate, cfg = build.carried.setdefault(carriers.key_before(candidate.workload), applied)
         assert isinstance(candidate, Registered)
+        build.unmerged = True
         return carriers.rewrite(candidate.workload, inputs[0], candidate.pack(cfg, inputs[1]))
+
+    def after_altering(self) -> Any:
+        """A pass to run now, if this is the first chance since a build altered layouts."""
+        build = self.build
+        if not (build.unmerged and build.pass_context and build.pass_context.same_as(PassContext.current())):
+            return None
+        build.unmerged = False
+        return chains.merging(build.carried, build.merged)
 
     def select(self, call: Call) -> tuple[Any, list[Any]] | None:
         """The implementation of ``call`` and its outputs, or None where there is nothing to choose."""
-        if self.build.carried and (joined := blocked.concatenation(call)):
-            return joined
+        if self.build.carried and (own := blocked.implementation(call)):
+            return own
+        if merged := chains.implementation(call, self.build.merged):
+            return merged
         if self.build.aside or not may_be_tunable(call.op) or not call.static or other_engine_is_on():
             return None
         if self.build.pass_context is not None and not self.build.pass_context.same_as(PassContext.current()):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +17,7 @@ from ..dispatch.targets import gpu_name
 from ..errors import SchedhubError
 from ..formats import targets
 from ..hub import Hub
+from ..patches import Patches
 from ..values import brief
 from .lookup import Lookup
 from .meta_schedule import TirKernel, ms, serving
@@ -108,7 +107,7 @@ class RelaxHub(Hub):
 
     @contextlib.contextmanager
     def _hooks(self) -> Iterator[None]:  # type: ignore[override]
-        with _patched(self), serving(self._lookup.answer):
+        with _PATCHES.applied(self), serving(self._lookup.answer):
             yield
 
     def decide(self, mod: Any, target: Any, params: Any = None) -> list[Choice]:
@@ -125,38 +124,14 @@ class RelaxHub(Hub):
             return relax.transform.MetaScheduleApplyDatabase()(mod)
 
 
-_open: list[tuple[int, RelaxHub]] = []
-_lock = threading.Lock()
+def _build(
+    hub: RelaxHub, stock: Any, mod: Any, target: Any = None, params: Any = None, relax_pipeline: Any = "default",
+    *args: Any, **kwargs: Any,
+) -> Any:  # fmt: skip
+    with hub._building(), serving(hub._lookup.answer):
+        if relax_pipeline in ("default", "default_build"):
+            mod = hub._applied(mod, target)
+        return stock(mod, target, params, relax_pipeline, *args, **kwargs)
 
 
-@contextlib.contextmanager
-def _patched(hub: RelaxHub) -> Iterator[None]:
-    entry = threading.get_ident(), hub
-    with _lock:
-        if not _open:
-            relax.build = _served(relax.build)
-        _open.append(entry)
-    try:
-        yield
-    finally:
-        with _lock:
-            _open.remove(entry)
-            if not _open:
-                relax.build = relax.build.__wrapped__
-
-
-def _served(stock: Any) -> Any:
-    @functools.wraps(stock)
-    def build(
-        mod: Any, target: Any = None, params: Any = None, relax_pipeline: Any = "default", *args: Any, **kwargs: Any
-    ) -> Any:
-        # A thread that opened no hub shares the newest, as in a Relay build.
-        hubs = [hub for _, hub in sorted(_open, key=lambda entry: entry[0] == threading.get_ident())]
-        if not hubs:
-            return stock(mod, target, params, relax_pipeline, *args, **kwargs)
-        with hubs[-1]._building(), serving(hubs[-1]._lookup.answer):
-            if relax_pipeline in ("default", "default_build"):
-                mod = hubs[-1]._applied(mod, target)
-            return stock(mod, target, params, relax_pipeline, *args, **kwargs)
-
-    return build
+_PATCHES: Patches[RelaxHub] = Patches(lambda: _PATCHES.replace(relax, "build", _build))

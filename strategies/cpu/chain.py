@@ -1,0 +1,100 @@
+"""Consecutive depthwise, 1x1 and pooling layers as one kernel, so that the tensors between them stay in the cache.
+
+Each layer makes a row when the next needs it, into a ring of as many rows as that one's kernel is high. A thread works
+down its share of the image, so only the rows at the top of a share are computed twice.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import tir
+
+from . import depthwise, direct, units
+from .code import Code, Memory, Rows, div, mod
+from .fusion import Output, Scratch
+from .stages import Stage
+from .units import LINE, ceil_div
+
+#: A narrower row fills too few register tiles for each pass over the weights.
+_LEAST_WIDTH = 20
+
+
+def _span(conv: Any) -> int:
+    return (conv.kernel[0] - 1) * conv.dilation[0] + 1
+
+
+def _ring(conv: Any) -> tuple[int, ...]:
+    """The shape of the rows that a layer reads. An odd length keeps the planes in different cache sets."""
+    return units.shape(1, conv.channels, 1, _span(conv) * conv.width | 1)
+
+
+def _by_rows(kernel: Any) -> bool:
+    able = isinstance(kernel, depthwise.Kernel) or (isinstance(kernel, direct.Kernel) and kernel.groups == 1)
+    return able and kernel.conv.out_width >= _LEAST_WIDTH and kernel.conv.out_height > 1
+
+
+def _follows(kernel: Any) -> bool:
+    """Whether it can read from a ring, and its input is large enough to gain by that."""
+    conv = kernel.conv
+    able = _by_rows(kernel) and units.block(conv.channels) > 1
+    large = 4 * conv.batch * conv.channels * conv.height * conv.width > kernel.unit.l2 / 3
+    return able and large and (isinstance(kernel, depthwise.Kernel) or kernel.contiguous)
+
+
+def length(kernels: Sequence[Any]) -> int:
+    """How many of ``kernels`` to chain: as many as have room in L2 for their weights and rings together."""
+    held = 0
+    for count, kernel in enumerate(kernels):
+        conv = kernel.conv
+        held += conv.out_channels * conv.channels // conv.groups * math.prod(conv.kernel) + math.prod(_ring(conv))
+        if not (_follows if count else _by_rows)(kernel) or 4 * held > kernel.unit.l2 * 0.7:
+            return count
+    return len(kernels)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    stages: tuple[Stage, ...]
+
+    @property
+    def out_shape(self) -> tuple[int, ...]:
+        return self.stages[-1].kernel.out_shape
+
+    def write(self, code: Code, data: Memory, weight: Memory, out: Output) -> None:
+        convs = [stage.kernel.conv for stage in self.stages]
+        sizes = [ceil_div(math.prod(_ring(conv)), LINE) * LINE for conv in convs[1:]]
+        starts = [0, *itertools.accumulate(sizes)]
+
+        def make(index: int, image: Any, row: Any, into: Output, to: Any) -> None:
+            """One row of a layer, after the rows of the layer before that it needs and that are not made yet."""
+            conv, stage = convs[index], self.stages[index]
+            block = units.block(conv.channels)
+            if index == 0:
+                plane = conv.height * conv.width * block
+                rows = Rows(data, image * (conv.channels // block * plane), plane)
+            else:
+                rows = Rows(rings.after(starts[index - 1]), 0, math.prod(_ring(conv)[2:]), _span(conv))
+                ring = self.stages[index - 1].activated(Scratch(code, _ring(conv), rows.memory), weight)
+                top = code.let(tir.const(0, "int32") + row * conv.strides[0] - conv.padding[0])
+                first = code.let(tir.max(tir.max(top, 0), made.load(index) - image * conv.height))
+                end = code.let(tir.min(top + _span(conv), conv.height))
+                with code.loop(end - first) as step:
+                    y = code.let(first + step)
+                    make(index - 1, image, y, ring, code.let(mod(y, rows.ring) * conv.width))
+                made.store(index, image * conv.height + end)
+            stage.kernel.write_row(code, rows, weight.after(stage.weight), into, image, row, to)
+
+        last = convs[-1]
+        # ``made`` counts, for each layer, the rows of its input that are behind this thread, over the whole batch.
+        with code.each_thread(float32=starts[-1], int32=len(convs)) as (rings, made):
+            for index in range(len(convs)):
+                made.store(index, tir.const(0, "int32"))
+            with code.loop(last.batch * last.out_height, "parallel") as task:
+                image = code.let(div(task, last.out_height)) if last.batch > 1 else 0
+                row = code.let(task - image * last.out_height)
+                make(len(convs) - 1, image, row, out, code.let(row * last.out_width))
