@@ -273,3 +273,21 @@ def test_a_resize_between_our_convolutions_stays_in_their_layout(method, mode):
     with session.forced({}):  # stock TVM's schedules, on an LLVM that would reject its resize
         builds.assert_matches_stock(mod, library)
     assert tvm.ir.Op.get("image.resize2d").get_attr("FTVMAlterOpLayout") is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [
+        ((2, 8, 8), lambda x: relay.nn.batch_matmul(x, x)),
+        (
+            (1, 4, 6, 6),
+            lambda x: relay.nn.conv2d_transpose(x, builds.constant(4, 4, 1, 1), channels=4, kernel_size=(1, 1)),
+        ),
+    ],
+    ids=["batch_matmul", "conv2d_transpose"],
+)
+def test_calls_that_share_one_kernel_are_all_counted(shape, layer):
+    mod = tvm.IRModule.from_expr(layer(layer(layer(relay.var("data", shape=shape)))))
+    library, rows = builds.build(mod)
+    assert [row.count for row in rows] == [3]
+    builds.assert_matches_stock(mod, library)

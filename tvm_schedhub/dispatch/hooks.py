@@ -26,6 +26,8 @@ _ALTER_HOOKS = {
     "nn.dense": "dense_alter_layout",
     "nn.conv3d": "conv3d_alter_layout",
 }
+#: These are chosen when they are lowered, which happens once for calls that are alike. So they are counted earlier.
+_COUNTED = "nn.matmul", "nn.batch_matmul", "nn.conv1d", "nn.conv1d_transpose", "nn.conv3d_transpose"
 
 
 def _select(
@@ -43,6 +45,22 @@ def _alter(op: str, session: Session, stock: Any, attrs: Any, inputs: Any, tinfo
 def _alter_resize(attrs: Any, inputs: Any, tinfos: Any, out_type: Any) -> Any:
     session = _PATCHES.current()
     return blocked.resize(attrs, inputs) if session and session.build.carried else None
+
+
+def _count(op: str, attrs: Any, inputs: Any, tinfos: Any, out_type: Any) -> None:
+    if session := _PATCHES.current():
+        session.count(Call(tvm.ir.Op.get(op), attrs, tinfos, out_type, tvm.target.Target.current()))
+
+
+def _alter_transposed(session: Session, stock: Any, *args: Any) -> Any:
+    _count("nn.conv2d_transpose", *args)
+    return stock(*args)
+
+
+def _add_alter_hook(name: str, hook: Callable[..., Any]) -> None:
+    if (op := tvm.ir.Op.get(name)).get_attr("FTVMAlterOpLayout") is None:
+        op.set_attr("FTVMAlterOpLayout", hook)
+        _PATCHES.undo.callback(op.reset_attr, "FTVMAlterOpLayout")
 
 
 def _legalize(session: Session, stock: Any, *args: Any) -> Any:
@@ -75,9 +93,10 @@ def _install() -> None:
     _PATCHES.replace(te_compiler, "select_implementation", _select)
     for op, name in _ALTER_HOOKS.items():
         _PATCHES.replace(topi.nn, name, functools.partial(_alter, op))
-    if (resize := tvm.ir.Op.get(blocked.RESIZE)).get_attr("FTVMAlterOpLayout") is None:
-        resize.set_attr("FTVMAlterOpLayout", _alter_resize)
-        _PATCHES.undo.callback(resize.reset_attr, "FTVMAlterOpLayout")
+    _PATCHES.replace(topi.nn, "conv2d_transpose_alter_layout", _alter_transposed)
+    _add_alter_hook(blocked.RESIZE, _alter_resize)
+    for op in _COUNTED:
+        _add_alter_hook(op, functools.partial(_count, op))
     _PATCHES.replace(topi.nn, "conv2d_legalize", _legalize)
     _PATCHES.replace(build_module.BuildModule, "build", _build)
     _PATCHES.replace(vm.VMCompiler, "lower", _build)

@@ -119,6 +119,11 @@ class Session:
         build.unmerged = True
         return carriers.rewrite(candidate.workload, inputs[0], candidate.pack(cfg, inputs[1]))
 
+    def count(self, call: Call) -> None:
+        """For a call that ``alter`` does not see."""
+        if call.static and not other_engine_is_on() and (operator := Operator.at(call, can_pack=False)):
+            self.build.counts[operator.workload] += 1
+
     def after_altering(self) -> Any:
         """A pass to run now, if this is the first chance since a build altered layouts."""
         build = self.build
