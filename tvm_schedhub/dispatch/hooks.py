@@ -14,7 +14,7 @@ from tvm.relay import build_module
 from tvm.relay.backend import te_compiler, vm
 
 from ..patches import Patches
-from . import blocked, letfix, vnnifix
+from . import blocked, int8fix, letfix
 from .calls import Call
 from .pinned import LOCK
 
@@ -101,7 +101,7 @@ def _install() -> None:
     _PATCHES.replace(build_module.BuildModule, "build", _build)
     _PATCHES.replace(vm.VMCompiler, "lower", _build)
     _PATCHES.replace(
-        tvm.tir, "call_llvm_pure_intrin", lambda _, *args, **kwargs: vnnifix.call_intrinsic(*args, **kwargs)
+        tvm.tir, "call_llvm_pure_intrin", lambda _, *args, **kwargs: int8fix.call_intrinsic(*args, **kwargs)
     )
     _override("target.build.llvm", letfix.guarded)
     _override("relay._transform.InferType", lambda stock: functools.partial(_infer_type, stock))
