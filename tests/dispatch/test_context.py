@@ -291,3 +291,15 @@ def test_calls_that_share_one_kernel_are_all_counted(shape, layer):
     library, rows = builds.build(mod)
     assert [row.count for row in rows] == [3]
     builds.assert_matches_stock(mod, library)
+
+
+def test_a_convolution_that_no_template_serves_is_reported_and_survives_tuning(tmp_path):
+    data, weight = relay.var("data", shape=(1, 8, 8, 42)), builds.constant(3, 3, 42, 1)
+    layouts = {"data_layout": "NHWC", "kernel_layout": "HWOI"}
+    mod = tvm.IRModule.from_expr(relay.nn.conv2d(data, weight, groups=42, channels=42, kernel_size=3, **layouts))
+    (row,) = builds.build(mod)[1]
+    assert (row.source, row.implementation) == ("default", "depthwise_conv2d_nhwc.generic")
+    tvm_schedhub.tune(mod, builds.HOST, trials=2, cache=tmp_path, callbacks=[])
+    library, (row,) = builds.build(mod, cache=tmp_path)
+    assert row.source == "exact"
+    builds.assert_matches_stock(mod, library)

@@ -64,8 +64,10 @@ class Operator:
             candidate = Stock(call, workload, entry, task)
             stock.setdefault(candidate.name, candidate)
         candidates = (*stock.values(), *ours)
-        # A user who registered a template wants to hear why it was not used.
-        asked_about = any(not registry.is_installed(each) for each in registry.templates() if each.name in rejected)
+        # A user wants to hear why their template was not used, and of any convolution that gets a generic schedule.
+        asked_about = workload.op == CONV2D or any(
+            not registry.is_installed(each) for each in registry.templates() if each.name in rejected
+        )
         if not (any(candidate.tunable for candidate in candidates) or (candidates and asked_about)):
             return None
         return cls(call.op.name, workload, candidates, rejected, next(iter(stock.values()), None))
