@@ -100,11 +100,12 @@ class _Memory(Callback):
 
 
 def memory(trials: int) -> None:
-    data, weight = relay.var("data", shape=(48, 96)), relay.var("weight", shape=(96, 96))
+    data, weight = relay.var("data", shape=(1, 120, 12, 12)), relay.var("weight", shape=(240, 120, 1, 1))
+    layer = relay.nn.conv2d(data, weight, channels=240, kernel_size=1)
     watch = _Memory()
     with tempfile.TemporaryDirectory() as cache:
         tvm_schedhub.tune(
-            tvm.IRModule.from_expr(relay.nn.dense(data, weight)), targets.host_target(), trials=trials, tuner="random",
+            tvm.IRModule.from_expr(layer), targets.host_target(), trials=trials, tuner="random",
             callbacks=[watch], cache=cache, remote=[], bundled=False,
         )  # fmt: skip
     for end in range(trials // 4, trials + 1, trials // 4):

@@ -54,6 +54,9 @@ class Service:
     def greet(self):
         return self.greeting, os.getpid(), os.environ["TMPDIR"]
 
+    def hoard(self):
+        self.hoarded = b"x" * (200 << 20)
+
     def crash(self):
         os.kill(os.getpid(), signal.SIGSEGV)
 

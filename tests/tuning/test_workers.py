@@ -41,6 +41,16 @@ def test_an_old_worker_is_replaced(pool, monkeypatch):
     assert not is_running(old)
 
 
+def test_a_worker_that_has_grown_is_replaced(pool, monkeypatch):
+    monkeypatch.setattr(workers, "_WARM", 0)
+    ((_, pid, _),) = results(pool, "greet")
+    pool.retire_old()
+    assert is_running(pid)
+    results(pool, "hoard")
+    pool.retire_old()
+    assert not is_running(pid)
+
+
 def test_closing_leaves_no_process_and_no_file(pool):
     ((_, pid, folder),) = results(pool, "greet")
     assert os.path.isdir(folder)

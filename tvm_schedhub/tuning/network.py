@@ -29,6 +29,8 @@ _SHARE = 0.3
 _MARGIN = 0.995
 #: Rounding adds up over a network's layers, and each was checked alone. This only has to catch a broken fusion.
 _TOLERANCE = 0.05
+#: A contender's weights are sent to a worker, packed, and loaded for each lap.
+_WEIGHTS_PER_SECOND = 8e6
 
 
 class NetworkRace:
@@ -46,8 +48,10 @@ class NetworkRace:
 
     def _needed(self, contenders: int) -> float:
         build = 1 + self._lab.check_seconds * len(self._tasks)
+        weights = sum(task.weight * math.prod(t.shape) for task in self._tasks for t in task.workload.inputs[1:2])
         latency = sum(task.weight * task.best_cost for task in self._tasks if task.best_cost < math.inf)
-        return build * math.ceil(contenders / self._lab.rig.size) + contenders * 9 * max(4 * latency, 0.07)
+        each = weights / _WEIGHTS_PER_SECOND + 9 * max(4 * latency, 0.07)
+        return build * math.ceil(contenders / self._lab.rig.size) + contenders * each
 
     def run(self, seconds: float) -> list[Record]:
         """The plan, with the records of those of its picks that were not stored yet."""

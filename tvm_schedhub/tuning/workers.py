@@ -19,8 +19,10 @@ from typing import Any, NamedTuple
 from ..errors import SchedhubError
 
 _START_SECONDS = 300
-#: TVM keeps a little of everything that it compiles, so a worker is replaced after this many calls.
+#: TVM keeps a little of everything that it compiles, so a worker is replaced after this many calls ...
 _LIFETIME = 1000
+#: ... or once it has grown by this many bytes since it was warm, which it is after so many calls.
+_GROWTH, _WARM = 150 << 20, 30
 
 
 class Failure(NamedTuple):
@@ -42,10 +44,21 @@ class Worker:
     pid: int
     connection: Connection
     calls: int = 0
+    #: Its resident bytes when it was first seen warm.
+    warm_size: int = 0
 
     @property
     def alive(self) -> bool:
         return not self.connection.closed
+
+
+def _resident_bytes(pid: int) -> int:
+    import psutil
+
+    try:
+        return int(psutil.Process(pid).memory_info().rss)
+    except psutil.Error:  # the next call reports that it is gone
+        return 0
 
 
 def usable_cores() -> int:
@@ -114,8 +127,11 @@ class Pool:
         return results
 
     def retire_old(self) -> None:
-        for worker in [worker for worker in self._workers if worker.calls > _LIFETIME]:
-            self.end(worker)
+        for worker in list(self._workers):
+            size = _resident_bytes(worker.pid) if worker.calls >= _WARM else 0
+            worker.warm_size = worker.warm_size or size
+            if worker.calls > _LIFETIME or size > worker.warm_size + _GROWTH:
+                self.end(worker)
 
     def close(self) -> None:
         for worker in self._workers:
