@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -100,13 +101,15 @@ class _Memory(Callback):
 
 
 def memory(trials: int) -> None:
-    data, weight = relay.var("data", shape=(1, 120, 12, 12)), relay.var("weight", shape=(240, 120, 1, 1))
-    layer = relay.nn.conv2d(data, weight, channels=240, kernel_size=1)
+    layer = relay.var("data", shape=(1, 24, 12, 12))
+    for before, after in itertools.pairwise((24, 24, 12, 24, 18, 24, 20, 24)):
+        weight = relay.var(f"w{before}_{after}", shape=(after, before, 1, 1))
+        layer = relay.nn.conv2d(layer, weight, channels=after, kernel_size=1)
     watch = _Memory()
     with tempfile.TemporaryDirectory() as cache:
         tvm_schedhub.tune(
-            tvm.IRModule.from_expr(layer), targets.host_target(), trials=trials, tuner="random",
-            callbacks=[watch], cache=cache, remote=[], bundled=False,
+            tvm.IRModule.from_expr(layer), targets.host_target(), trials=trials, tuner="random", repeat=2,
+            strategy="round-robin", callbacks=[watch], cache=cache, remote=[], bundled=False,
         )  # fmt: skip
     for end in range(trials // 4, trials + 1, trials // 4):
         _, own, workers = zip(*(row for row in watch.samples if end - trials // 4 < row[0] <= end), strict=True)

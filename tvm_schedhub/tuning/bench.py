@@ -27,6 +27,7 @@ from ..dispatch.session import forced
 from ..records import Record
 from ..stores.tiers import Tiers
 from ..workloads import BATCH_MATMUL, CONV2D, DENSE, MATMUL, Tensor, Workload
+from . import register_tiles
 from .boards import Address
 from .options import Options
 from .space import Knob, Space
@@ -112,6 +113,8 @@ class Bench:
             for config in map(space.config, dict.fromkeys(points)):
                 with contextlib.suppress(InstantiationError):
                     rated.setdefault(candidate.estimate(config), config)  # of those rated alike, one is enough
+        elif self._station.on_cpu:
+            starts += register_tiles.starts(knobs, starts[0], self._device)
         unrollable = candidate.tunable and not candidate.packs and not any(k.name in configs.BUILD_KNOBS for k in knobs)
         return knobs, starts + [rated[seconds] for seconds in sorted(rated)[:_PROMISING]], unrollable
 
