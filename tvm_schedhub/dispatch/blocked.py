@@ -18,7 +18,7 @@ def resize(attrs: Any, inputs: Any) -> Any:
     if attrs.layout != "NCHW":
         return None
     try:
-        shape = relay.transform.InferType()(tvm.IRModule.from_expr(inputs[0]))["main"].body.checked_type.shape
+        shape = relay.transform.InferTypeLocal(inputs[0]).shape
     except tvm.TVMError:  # an expression that means nothing outside its module
         return None
     if len(shape) != 5 or not all(isinstance(size, tvm.tir.IntImm) for size in shape):
