@@ -22,6 +22,19 @@ _CLOSE = 1.12
 _CLOSE_WITH_LAYOUT = 1.5
 #: A new config must take less than this share of a baseline's time to replace it.
 _MARGIN = 0.99
+#: A timing calls its kernel at least this often, warm-ups included.
+_CALLS = 5
+#: The pace at which a race makes, packs and flushes its finalists' weights.
+_WEIGHTS_PER_SECOND = 2e7
+
+
+def race_seconds(task: Task) -> float:
+    """About three finalists run every lap. Stock's default and its best are often far slower, and run two."""
+    timed = task.ranking()
+    best = timed[0].cost if timed else 0.0
+    default = next((trial.cost for trial in timed if "default" in trial.roles), 0.0)
+    timing = 3 * LAPS * max(0.02, _CALLS * best) + 2 * 2 * _CALLS * default
+    return timing + task.weight_count / _WEIGHTS_PER_SECOND
 
 
 def is_verified(task: Task, record: Record) -> bool:

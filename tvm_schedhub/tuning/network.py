@@ -25,6 +25,10 @@ from .workers import Failure
 _HOPELESS = 1.25
 #: The race may take this share of a time budget.
 _SHARE = 0.3
+#: ... and this share, if it is likely to have one runner only.
+_SHARE_UNOPPOSED = 0.05
+#: Checking the winner's picks may overrun the budget by this share.
+_GRACE = 0.06
 #: A contender must take less than this share of the time of an earlier one in ``_contenders`` to replace it.
 _MARGIN = 0.995
 #: Rounding adds up over a network's layers, and each was checked alone. This only has to catch a broken fusion.
@@ -43,12 +47,25 @@ class NetworkRace:
 
     def seconds(self) -> float:
         """The time to keep back for the race; none if it would take too much of the budget."""
-        needed = self._needed(3 if self._job.budget.seconds * _SHARE > self._needed(3) else 2)
-        return needed if needed <= _SHARE * self._job.budget.seconds else 0.0
+        allowed = self._job.budget.seconds * (_SHARE if self._is_opposed() else _SHARE_UNOPPOSED)
+        needed = self._needed(3 if allowed > self._needed(3) else 2)
+        # The winner's picks are then checked where they are not their tasks' best: none, or about half of them.
+        checking = self._lab.check_seconds * len(self._tasks) / 4
+        return needed + checking if needed <= allowed else 0.0
+
+    def _is_opposed(self) -> bool:
+        """Whether an earlier plan, the untuned build or stock's could still beat the best configs so far."""
+        timed = [task for task in self._tasks if task.best_cost < math.inf]
+
+        def total(role: str) -> float:
+            return sum(t.weight * (base.cost if (base := t.baseline(role)) else t.best_cost) for t in timed)
+
+        best = sum(task.weight * task.best_cost for task in timed)
+        return bool(self._earlier) or min(total("untuned"), total("default")) <= _HOPELESS * best
 
     def _needed(self, contenders: int) -> float:
         build = 1 + self._lab.check_seconds * len(self._tasks)
-        weights = sum(task.weight * math.prod(t.shape) for task in self._tasks for t in task.workload.inputs[1:2])
+        weights = sum(task.weight * task.weight_count for task in self._tasks)
         latency = sum(task.weight * task.best_cost for task in self._tasks if task.best_cost < math.inf)
         each = weights / _WEIGHTS_PER_SECOND + 9 * max(4 * latency, 0.07)
         return build * math.ceil(contenders / self._lab.rig.size) + contenders * each
@@ -69,8 +86,9 @@ class NetworkRace:
         if not order:
             return []
         picks = contenders[order[0]]
-        self._verify(tasks, picks, math.inf if times else deadline + 0.05 * self._job.budget.seconds)
-        self._job.notes.append(f"The network's plan: {order[0]}.")
+        replaced = self._verify(tasks, picks, deadline + _GRACE * self._job.budget.seconds)
+        but = f", with {replaced} of {len(tasks)} workloads at their own best" if replaced else ""
+        self._job.notes.append(f"The network's plan: {order[0]}{but}.")
         return self._records(tasks, picks, times[order[0]] if times else layouts.estimate(picks))
 
     def _contenders(self, tasks: Sequence[TemplateTask]) -> dict[str, Picks]:
@@ -128,9 +146,13 @@ class NetworkRace:
         out_of_time = any(isinstance(result, Failure) and result.outcome == "timeout" for result in results.values())
         return None if out_of_time and len(times) < 2 else times
 
-    def _verify(self, tasks: Sequence[TemplateTask], picks: Picks, deadline: float) -> None:
-        """Check the picks that need it. One that fails, or that there is no time for, gives way to its task's best."""
-        for task in tasks:
+    def _verify(self, tasks: Sequence[TemplateTask], picks: Picks, deadline: float) -> int:
+        """Check the picks that need it, the heaviest first.
+
+        One that fails, or that there is no time for, gives way to its task's best. Returns how many did.
+        """
+        replaced = 0
+        for task in sorted(tasks, key=lambda task: -task.weight * picks[task].cost):
             assert task.records
             record = picks[task].record
             if record.schedule in {stored.schedule for stored in task.records}:
@@ -139,6 +161,8 @@ class NetworkRace:
                 task.check([record])
             if not finals.is_verified(task, record):
                 picks[task] = _standing(task, task.records[0]) or picks[task]
+                replaced += 1
+        return replaced
 
     def _records(self, tasks: Sequence[TemplateTask], picks: Picks, cost: float) -> list[Record]:
         first = picks[tasks[0]].record

@@ -121,6 +121,10 @@ class Rig:
             _trial(r, built[key], times.get(key, built[key]), "final") for key, r in zip(keys, records, strict=True)
         ]
 
+    def lost(self, site: Site) -> int:
+        """How many likely finalists went with a worker that has ended, so that a race must build them again."""
+        return sum(not self._is_held(key) for key in list(self._kept.get(site.workload.digest, ())))
+
     def check(self, site: Site, records: Sequence[Record]) -> list[Trial]:
         """Compare each record's output, from a real build, with the reference."""
         limit = self._options.time_limit * PATIENCE + _run_seconds(site)

@@ -102,6 +102,11 @@ class Task(ABC):
         return next((trial for trial in self.history if role in trial.roles), None)
 
     @property
+    def weight_count(self) -> int:
+        """The elements of the second input, which holds the weights if there are any."""
+        return sum(math.prod(tensor.shape) for tensor in self.workload.inputs[1:2])
+
+    @property
     def best_cost(self) -> float:
         """Seconds; infinite until a candidate has run."""
         if self.records:

@@ -193,6 +193,5 @@ class TemplateTask(Task):
         return finals.decide(self, hurry=seconds < self.finish_seconds() * 0.8)
 
     def finish_seconds(self) -> float:
-        best = self.best_cost if self.best_cost < math.inf else 0.0
-        builds = len(self.stored[:3]) / self.lab.rig.size
-        return self.lab.check_seconds + builds * self.lab.build_seconds + finals.LAPS * 3 * max(0.02, 5 * best)
+        builds = (len(self.stored[:3]) + min(self.lab.rig.lost(self.site), 5)) / self.lab.rig.size
+        return self.lab.check_seconds + builds * self.lab.build_seconds + finals.race_seconds(self)
