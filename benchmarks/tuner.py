@@ -38,6 +38,7 @@ from tvm_schedhub.tuning.rig import Rig
 
 #: The share of stock's wall time that is asked for. A run may be a tenth over its budget, and must stay under 0.1.
 SHARE = 0.092
+LOADS = 5
 
 
 def one_workload(log: Path, stock_seconds: float) -> tuple[float, float]:
@@ -74,19 +75,23 @@ def workloads(folder: Path, names: list[str]) -> None:
 
 def lengths(model: str, budgets: list[float], caches: Path) -> None:
     mod, params = models.load(model)
-    target, graphs = targets.host_target(), []
+    target, libraries = targets.host_target(), []
     for seconds in budgets:
         store = {"cache": caches / f"{seconds:g}", "remote": [], "bundled": False}
         if not (caches / f"{seconds:g}").exists():
             summary = tvm_schedhub.tune(mod, target, params=params, seconds=seconds, callbacks=[], **store)
             print(f"{summary}\n", flush=True)
         with tvm_schedhub.apply_best(on_miss="error", **store), tvm.transform.PassContext(opt_level=3):
-            graphs.append(GraphModule(relay.build(mod, target, params=params)["default"](tvm.cpu())))
-        graphs[-1].set_input(**models.random_inputs(mod, params))
-    laps = [[graph.benchmark(tvm.cpu(), repeat=3, number=1).median for graph in graphs] for _ in range(40)]
-    times = [statistics.median(column) for column in zip(*laps, strict=True)]
-    for seconds, median in zip(budgets, times, strict=True):
-        print(f"tuned for {seconds:g} s: {median * 1e3:.2f} ms, {median / times[-1]:.3f} of the last")
+            libraries.append(relay.build(mod, target, params=params))
+    # Where a model's weights land in memory moves its time by a few percent, so each is loaded several times.
+    loads = [[GraphModule(library["default"](tvm.cpu())) for library in libraries] for _ in range(LOADS)]
+    for graph in itertools.chain(*loads):
+        graph.set_input(**models.random_inputs(mod, params))
+    laps = [[graph.benchmark(tvm.cpu(), repeat=3, number=1).median for graph in load] for load in loads * 12]
+    for index, seconds in enumerate(budgets):
+        median = statistics.median(lap[index] for lap in laps)
+        ratio = statistics.median(lap[index] / lap[-1] for lap in laps)
+        print(f"tuned for {seconds:g} s: {median * 1e3:.2f} ms, {ratio:.3f} of the last")
 
 
 class _Memory(Callback):
