@@ -63,6 +63,10 @@ class Cluster:
             functools.partial(self._call, method) for method in ("ask", "measure", "race", "check", "race_models")
         )
 
+    def lost(self, site: Any) -> int:
+        """Only the machine that measured ``site`` knows, and an estimate is not worth waiting for its turn."""
+        return 0
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._client.run(_end, self._run, on_error="ignore")
